@@ -109,6 +109,17 @@ func (c *candidates) refillAt(now instant, used, limit int) (instant, bool) {
 	return firstMoment(now, now.add(2*maxReset), func(t instant) bool { return c.maxUsed(t, limit) <= used })
 }
 
+// earliestRefill is refillAt by whichever of the models predicts the soonest.
+func (c *candidates) earliestRefill(now instant, used, limit int) (at instant, predicted bool) {
+	for _, m := range c.remaining() {
+		t, ok := firstMoment(now, now.add(2*maxReset), func(t instant) bool { return m.maxUsed(t, limit)+c.Unread <= used })
+		if ok && (at == 0 || t < at) {
+			at = t
+		}
+	}
+	return at, at != 0
+}
+
 // disagreeAt returns when the earliest of the models has half of the limit free, and whether
 // the others take much longer. A reading then rules out one side.
 func (c *candidates) disagreeAt(from instant, limit int) (at instant, disagree bool) {

@@ -102,8 +102,13 @@ func (k *counter) predicts(d demand) bool { return d.primary && k.Candidates.tru
 
 // refillAt is when the candidates promise room for a.need, if they do.
 func (k *counter) refillAt(now instant, d demand, a allowance) (instant, bool) {
+	return k.Candidates.refillAt(now, k.usedAtMost(d, a), k.Limit)
+}
+
+// usedAtMost is how much of the limit may be in use for there to be room for a.need.
+func (k *counter) usedAtMost(d demand, a allowance) int {
 	held := k.MinRemaining - a.room
-	return k.Candidates.refillAt(now, max(0, k.Limit-held-a.need)-d.inFlight, k.Limit)
+	return max(0, k.Limit-held-a.need) - d.inFlight
 }
 
 // due returns the earliest time for a request.
@@ -156,6 +161,17 @@ func (k *counter) awaitRefill(now instant, d demand, a allowance) (instant, Caus
 // A probe is covered if the lower bound has room for it, so that it cannot be throttled.
 func (k *counter) probeAt(now instant, d demand, a allowance) instant {
 	c, covered := &k.Candidates, k.MinRemaining >= d.cost
+	// A reset that was not reported is taken to be a whole window after the last reading, which
+	// is only the latest that it can be. A covered probe goes as soon as any model has room.
+	if covered && k.EarliestReset == 0 && !k.ResetUnknown {
+		soonest := k.LastSend.add(k.Reset.sub(k.LastSend) / (coveredProbes * coveredProbes))
+		if !d.primary { // the models are the primary counter's
+			return soonest
+		}
+		if at, predicted := c.earliestRefill(now, k.usedAtMost(d, a), k.Limit); predicted {
+			return min(k.Reset, max(at, soonest))
+		}
+	}
 	if !d.primary {
 		return k.Reset
 	}

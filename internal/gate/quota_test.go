@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -281,4 +283,40 @@ func TestAThousandWaitersLogOnePause(t *testing.T) {
 		want := gatetest.Event{Msg: "pause", Provider: "test", Route: "GET /staff/*", Cause: "quota_spent", Wait: 20*time.Second + rounding + 20*time.Second/5000}
 		expect.Equal(t, "the event", onlyEvent(t, g, "pause"), want)
 	})
+}
+
+// Xero reports what is left of its minute, but not when that comes back.
+func TestQuotaWithNoResetLosesNoWindowToAProbeThatCameTooSoon(t *testing.T) {
+	for name, expired := range map[string]func(now, sent time.Duration) bool{
+		"sliding": func(now, sent time.Duration) bool { return now-sent >= time.Minute },
+		"fixed":   func(now, sent time.Duration) bool { return now/time.Minute > sent/time.Minute },
+		"fixed, offset": func(now, sent time.Duration) bool {
+			return (now+40*time.Second)/time.Minute > (sent+40*time.Second)/time.Minute
+		},
+		"fixed, at once": func(now, sent time.Duration) bool { return (now+59950*ms)/time.Minute > (sent+59950*ms)/time.Minute },
+	} {
+		runCase(t, name, func(t *testing.T) {
+			var mu sync.Mutex
+			var counted []time.Duration
+			start := time.Now()
+			g := gatetest.Over(gatetest.Transport(func(*http.Request) (*http.Response, error) {
+				if since := time.Since(start); since > 0 && since < time.Second {
+					time.Sleep(50 * ms) // for a new connection
+				}
+				mu.Lock()
+				now := time.Since(start)
+				counted = append(slices.DeleteFunc(counted, func(sent time.Duration) bool { return expired(now, sent) }), now)
+				left := 60 - len(counted)
+				mu.Unlock()
+				if left < 0 {
+					t.Errorf("throttled at %v", now)
+				}
+				time.Sleep(100 * ms)
+				return reply(200, "X-MinLimit-Remaining", strconv.Itoa(left))
+			}), concurrency(5), maxWait(time.Hour))
+			results := g.Many(200, "/staff")
+			wantAtMost(t, "the time for 70 requests, at 51 a minute", results[69].At, 80*time.Second)
+			wantAtMost(t, "the time for 200", results[199].At, 245*time.Second)
+		})
+	}
 }
