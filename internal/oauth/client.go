@@ -18,6 +18,7 @@ import (
 	"golang.org/x/oauth2/clientcredentials"
 
 	"github.com/quotagate/quotagate/internal/digest"
+	"github.com/quotagate/quotagate/internal/provider/dialect"
 	"github.com/quotagate/quotagate/internal/provider/profile"
 )
 
@@ -142,8 +143,7 @@ func denialOf(err error) *denial {
 	switch {
 	case status >= http.StatusInternalServerError, status == http.StatusTooManyRequests, status == http.StatusRequestTimeout,
 		refused.ErrorCode == "temporarily_unavailable":
-		seconds, _ := strconv.ParseUint(refused.Response.Header.Get("Retry-After"), 10, 16)
-		d.cause, d.retryAfter = Unavailable, time.Duration(seconds)*time.Second
+		d.cause, d.retryAfter = Unavailable, dialect.RetryAfter(refused.Response.Header)
 	case refused.ErrorCode == "invalid_grant", refused.ErrorCode == "bad_refresh_token": // the second is GitHub's
 		d.cause = Invalid
 	case status/100 == 3:

@@ -170,8 +170,11 @@ func TestNewerTokenInMemoryOutranksAStoreThatWentBack(t *testing.T) {
 
 func TestRequestsWaitOutAnIssuerThatIsDown(t *testing.T) {
 	for name, down := range map[string]func() (*http.Response, error){
-		"503":       func() (*http.Response, error) { return answer(503, "") },
-		"429":       func() (*http.Response, error) { return answer(429, "", "Retry-After", "15") },
+		"503": func() (*http.Response, error) { return answer(503, "") },
+		"429": func() (*http.Response, error) { return answer(429, "", "Retry-After", "15") },
+		"429 with a date": func() (*http.Response, error) {
+			return answer(429, "", "Retry-After", time.Now().Add(15*time.Second).UTC().Format(http.TimeFormat))
+		},
 		"no answer": func() (*http.Response, error) { return nil, errors.New("EOF") },
 		"no token":  func() (*http.Response, error) { return answer(200, "<html>") },
 	} {
@@ -180,8 +183,12 @@ func TestRequestsWaitOutAnIssuerThatIsDown(t *testing.T) {
 				w.issuer.override = down
 				time.AfterFunc(20*time.Second, func() { w.issuer.change(func() { w.issuer.override = nil }) })
 				w.start(first).want("", "access.a.1")
-				if n := w.issuer.requests(); n > 6 {
-					w.Errorf("%d requests to the issuer, want a backoff", n)
+				most := 6
+				if strings.HasPrefix(name, "429") {
+					most = 3 // at 0 s, 15 s and 30 s
+				}
+				if n := w.issuer.requests(); n > most {
+					w.Errorf("%d requests to the issuer, want at most %d", n, most)
 				}
 			})
 		})

@@ -1,6 +1,7 @@
 package pull
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 	"mime"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -16,6 +16,7 @@ import (
 
 	"github.com/quotagate/quotagate/internal/gate"
 	"github.com/quotagate/quotagate/internal/problem"
+	"github.com/quotagate/quotagate/internal/provider/dialect"
 	"github.com/quotagate/quotagate/internal/provider/paging"
 	"github.com/quotagate/quotagate/internal/telemetry/status"
 	"github.com/quotagate/quotagate/retry"
@@ -106,14 +107,8 @@ func (f *fetch) classify(a *answer) error {
 	return refusef("%s: check the URL and --data", answered)
 }
 
-// retryAfter returns the wait that Retry-After gives in seconds, or else defaultBackoff.
-func retryAfter(h http.Header) time.Duration {
-	seconds, err := strconv.ParseUint(h.Get("Retry-After"), 10, 32)
-	if err != nil || seconds == 0 {
-		return defaultBackoff
-	}
-	return time.Duration(seconds) * time.Second
-}
+// retryAfter returns the wait that Retry-After gives, or else defaultBackoff.
+func retryAfter(h http.Header) time.Duration { return cmp.Or(dialect.RetryAfter(h), defaultBackoff) }
 
 func (f *fetch) classifyBody(a *answer) error {
 	failure, _ := errors.AsType[*paging.Failure](a.fault)

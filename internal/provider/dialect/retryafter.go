@@ -2,9 +2,15 @@ package dialect
 
 import (
 	"cmp"
+	"net/http"
 	"strings"
 	"time"
 )
+
+// RetryAfter returns the wait that a response's headers ask for by the general rules, or 0.
+func RetryAfter(h http.Header) time.Duration {
+	return new(Dialect).Read(http.StatusServiceUnavailable, h, nil, time.Now()).RetryAfter.V
+}
 
 // wait is the best Retry-After so far.
 type wait struct {
