@@ -102,7 +102,7 @@ func WithSharedScope() Option {
 }
 
 // WithProfile gives the provider's documented limits and quirks: the name of a built-in
-// profile, the path of a file, or "off". The default is the built-in one for the host.
+// profile, the path of a file, or "off". The default is the built-in one for the URL.
 func WithProfile(nameOrPath string) Option {
 	return func(o *options) { o.profile = nameOrPath }
 }
@@ -136,12 +136,23 @@ func WithLogger(logger *slog.Logger) Option {
 
 func (o *options) nameOf(to *upstream.Upstream) string { return cmp.Or(o.name, to.Host()) }
 
-// config describes the handler for one host.
-func (o *options) config(to *upstream.Upstream) (engine.Config, error) {
-	p, err := profile.Choose(o.profile, to.Host(), "")
+// profilesAt returns the host's profile, and after it the built-in ones for parts of the host.
+func (o *options) profilesAt(to *upstream.Upstream) ([]*profile.Profile, error) {
+	whole, err := profile.Choose(o.profile, to.Host(), "")
 	if err != nil {
-		return engine.Config{}, fmt.Errorf("WithProfile: %w", err)
+		return nil, fmt.Errorf("WithProfile: %w", err)
 	}
+	all := []*profile.Profile{whole}
+	for _, path := range profile.BasePathsAt(to.Host()) {
+		if path != "" && o.profile == "" {
+			all = append(all, profile.ForURL(to.Host(), path))
+		}
+	}
+	return all, nil
+}
+
+// config describes the handler for one profile at a host.
+func (o *options) config(to *upstream.Upstream, p *profile.Profile) engine.Config {
 	c := engine.Config{Upstream: to, Profile: p, Transport: o.base, Default: engine.Route{Limits: o.limits, Caps: o.caps}}
 	c.Default.Policy, c.Default.Scope = engine.PolicyOf(p), o.scope
 	c.Default.Policy.MaxWait = o.maxWait
@@ -151,5 +162,5 @@ func (o *options) config(to *upstream.Upstream) (engine.Config, error) {
 	if pool, ok := o.base.(*http.Transport); ok {
 		c.Transport = pool.Clone() // the engine changes it, to count every send
 	}
-	return c, nil
+	return c
 }

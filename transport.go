@@ -12,11 +12,13 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"sync"
 
 	"github.com/quotagate/quotagate/internal/engine"
 	"github.com/quotagate/quotagate/internal/gate"
 	"github.com/quotagate/quotagate/internal/pacer"
+	"github.com/quotagate/quotagate/internal/provider/profile"
 	"github.com/quotagate/quotagate/internal/provider/upstream"
 )
 
@@ -37,8 +39,15 @@ type Transport struct {
 
 type host struct {
 	provider *engine.Provider
-	handler  *engine.Handler
-	policy   gate.Policy
+	// parts begins with the one for any path that no other covers.
+	parts []*part
+}
+
+// A part is the paths of a host that one profile covers.
+type part struct {
+	profile *profile.Profile
+	handler *engine.Handler
+	policy  gate.Policy
 }
 
 // NewTransport returns a transport that knows nothing of any quota yet. If an option is
@@ -71,7 +80,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	done, gaveUp := make(chan outcome), req.Context().Done()
 	out := req.Clone(req.Context())
 	go func() {
-		resp, err := h.send(out)
+		resp, err := h.partAt(out.URL).send(out)
 		closeBody(req)
 		select {
 		case done <- outcome{resp, err}:
@@ -98,16 +107,25 @@ func closeBody(req *http.Request) {
 	}
 }
 
-func (h *host) send(req *http.Request) (*http.Response, error) {
+func (h *host) partAt(u *url.URL) *part {
+	for _, p := range h.parts[1:] {
+		if p.profile == profile.ForURL(u.Host, u.Path) {
+			return p
+		}
+	}
+	return h.parts[0]
+}
+
+func (p *part) send(req *http.Request) (*http.Response, error) {
 	// The engine takes requests as a server has them, where a length of 0 means no body.
 	if req.Body == http.NoBody {
 		req.Body = nil
 	} else if req.Body != nil && req.ContentLength == 0 {
 		req.ContentLength = -1
 	}
-	result, err := h.handler.Do(req)
+	result, err := p.handler.Do(req)
 	if err != nil {
-		return nil, publicError(err, &h.policy)
+		return nil, publicError(err, &p.policy)
 	}
 	if result.InDoubt {
 		result.Response.Header.Set(engine.OutcomeHeader, "unknown")
@@ -143,16 +161,22 @@ func (t *Transport) hostOf(req *http.Request) (*host, error) {
 }
 
 func (t *Transport) start(to *upstream.Upstream) (*host, error) {
-	config, err := t.options.config(to)
+	profiles, err := t.options.profilesAt(to)
 	if err != nil {
 		return nil, err
 	}
-	h := &host{provider: t.registry.HoldProvider(t.options.nameOf(to), t.options.logger), policy: config.Default.Policy}
-	h.handler, err = h.provider.NewHandler(config)
-	if err == nil {
-		err = h.provider.Start(engine.Deployment{Mounts: []engine.Mount{{Handler: h.handler}}, Location: t.options.location})
+	h := &host{provider: t.registry.HoldProvider(t.options.nameOf(to), t.options.logger)}
+	deployment := engine.Deployment{Location: t.options.location}
+	for _, p := range profiles {
+		config := t.options.config(to, p)
+		handler, err := h.provider.NewHandler(config)
+		if err != nil {
+			return nil, errors.Join(err, h.provider.Release())
+		}
+		h.parts = append(h.parts, &part{profile: p, handler: handler, policy: config.Default.Policy})
+		deployment.Mounts = append(deployment.Mounts, engine.Mount{Handler: handler})
 	}
-	if err != nil {
+	if err := h.provider.Start(deployment); err != nil {
 		return nil, errors.Join(err, h.provider.Release())
 	}
 	return h, nil
@@ -163,7 +187,9 @@ func (t *Transport) CloseIdleConnections() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, h := range t.hosts {
-		h.handler.CloseIdleConnections()
+		for _, p := range h.parts {
+			p.handler.CloseIdleConnections()
+		}
 	}
 }
 
@@ -173,7 +199,9 @@ func (t *Transport) Close() (err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, h := range t.hosts {
-		h.handler.Retire()
+		for _, p := range h.parts {
+			p.handler.Retire()
+		}
 		err = errors.Join(err, h.provider.Release())
 	}
 	t.hosts, t.closed = nil, true

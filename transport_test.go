@@ -221,3 +221,16 @@ func TestBaseTransportIsLeftAsItWas(t *testing.T) {
 	expect.NoError(t, err)
 	expect.Equal(t, "it has a Proxy function", base.Proxy != nil, false)
 }
+
+func TestProfileForPartOfAHostLeavesTheRestAlone(t *testing.T) {
+	for path, paced := range map[string]bool{"/books/v3/invoices": true, "/crm/v2/Leads": false} {
+		synctest.Test(t, func(t *testing.T) {
+			client, start := through(t, succeed), time.Now()
+			for range 101 {
+				_, err := do(t.Context(), client, "GET", "https://www.zohoapis.com"+path, nil)
+				expect.NoError(t, err)
+			}
+			expect.Equal(t, path+" is held to 100 a minute", time.Since(start) >= time.Minute, paced)
+		})
+	}
+}

@@ -40,9 +40,9 @@ func inBubble(t *testing.T, name string, test func(*testing.T)) {
 }
 
 // gated returns a function that calls the provider through a gate, which chooses the profile
-// by the host. The function returns the answer's body.
+// by the URL. The function returns the answer's body.
 func (s standIn) gated(t *testing.T, provider http.HandlerFunc) func(target string, token int) string {
-	gate := quotagate.NewTransport(quotagate.WithBase(serve(provider)), quotagate.WithMaxWait(3*time.Hour), quotagate.WithProfile(s.profile))
+	gate := quotagate.NewTransport(quotagate.WithBase(serve(provider)), quotagate.WithMaxWait(3*time.Hour))
 	t.Cleanup(func() { expect.NoError(t, gate.Close()) })
 	return func(target string, token int) string {
 		method, url := s.line(target)

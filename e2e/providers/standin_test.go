@@ -25,8 +25,6 @@ type standIn struct {
 	page      func(p page) string
 	// noListing says why page is nil.
 	noListing string
-	// profile is named where the host alone does not choose it, as the Go transport needs.
-	profile string
 }
 
 // A limit is either so many requests in a window, or with no window so many in flight.

@@ -1,8 +1,11 @@
 package providers
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
+	"net/url"
+	"regexp"
 	"strconv"
 	"time"
 )
@@ -37,6 +40,20 @@ func odata(p page) string {
 		return `{"value":` + p.records(byID) + `}`
 	}
 	return fmt.Sprintf(`{"@odata.nextLink":%s,"value":%s}`, p.next("$skiptoken"), p.records(byID))
+}
+
+var quickBooksGrammar = regexp.MustCompile(`(?i)^select \* from (\w+)(?: where Notes = 'startposition 9')?(?: startposition ([1-9]\d*))?(?: maxresults \d{1,4})?$`)
+
+func quickBooksQuery(p page) string {
+	clauses := quickBooksGrammar.FindStringSubmatch(p.r.URL.Query().Get("query"))
+	if clauses == nil {
+		return `{"Fault":{"Error":[{"Message":"Error parsing query","code":"4000"}],"type":"ValidationFault"}}`
+	}
+	start, _ := strconv.Atoi(cmp.Or(clauses[2], "1")) // it is digits
+	if p.from = start - 1; p.from >= listed {
+		return `{"QueryResponse":{},"time":"2026-01-01T00:00:00Z"}`
+	}
+	return fmt.Sprintf(`{"QueryResponse":{%q:%s,"startPosition":%d},"time":"2026-01-01T00:00:00Z"}`, clauses[1], p.records(`{"Id":"%d"}`), start)
 }
 
 // standIns leaves out the limits that are too large to reach in a quick test. A limit that
@@ -91,7 +108,9 @@ var standIns = map[string]standIn{
 		},
 	},
 	"gusto": {
-		url: "https://api.gusto.com/v1/companies/7/employees", throttles: retryAfter, limits: []limit{{requests: 200, window: minute}},
+		url: "https://api.gusto.com/v1/companies/7/employees", throttles: retryAfter,
+		limits: []limit{{requests: 200, window: minute}, {requests: 200, window: minute, acrossTokens: true, report: reports("X-RateLimit-Limit", 200,
+			"X-RateLimit-Remaining", "X-RateLimit-Reset", func(t time.Time) any { return t.Format("2006-01-02 15:04:05 -0700") })}},
 		page: func(p page) string { return p.numbered("page", 1).counted("X-Total-Count").records(`{"uuid":"u%d"}`) },
 	},
 	"hibob": {
@@ -163,7 +182,8 @@ var standIns = map[string]standIn{
 		},
 	},
 	"quickbooks": {
-		url: "https://quickbooks.api.intuit.com/v3/company/7/query", noListing: "a page is named inside the query's text",
+		url:    "https://quickbooks.api.intuit.com/v3/company/7/query?query=" + url.QueryEscape("select * from Employee where Notes = 'startposition 9'"),
+		page:   quickBooksQuery,
 		limits: []limit{{requests: 500, window: minute, acrossTokens: true}, {requests: 10, window: second}, {requests: 10}, {requests: 40, window: minute, target: "POST /v3/company/7/batch"}},
 		throttles: []throttle{
 			{status: 429, wait: minute},
@@ -234,8 +254,7 @@ var standIns = map[string]standIn{
 		},
 	},
 	"zoho-books": {
-		profile: "zoho-books",
-		url:     "https://www.zohoapis.com/books/v3/invoices?organization_id=7", throttles: []throttle{{status: 429, body: `{"code":44}`}},
+		url: "https://www.zohoapis.com/books/v3/invoices?organization_id=7", throttles: []throttle{{status: 429, body: `{"code":44}`}},
 		limits: []limit{{requests: 100, window: minute, acrossTokens: true}, {requests: 5, acrossTokens: true}},
 		page: func(p page) string {
 			p = p.numbered("page", 1)

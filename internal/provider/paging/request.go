@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -55,6 +56,9 @@ func (r Request) pairs(name string) (pairs []string, at int) {
 }
 
 func (r Request) param(name string) string {
+	if param, keyword, isClause := splitClause(name); isClause {
+		return clauseOf(r.param(param), keyword)
+	}
 	if pairs, i := r.pairs(name); i >= 0 {
 		_, value, _ := strings.Cut(pairs[i], "=")
 		value, _ = url.QueryUnescape(value)
@@ -108,9 +112,22 @@ func (r Request) Follow(s *Style, p Page) (Request, error) {
 	return next, next.set(s.Param, p.next)
 }
 
+// canSet is false for a clause of a statement that the request lacks.
+func (r Request) canSet(name string) bool {
+	param, _, isClause := splitClause(name)
+	return !isClause || r.param(param) != ""
+}
+
 // set gives a parameter a value: in the query if it is there or there is no JSON
 // body, and otherwise in the body.
 func (r *Request) set(name string, value gjson.Result) error {
+	if param, keyword, isClause := splitClause(name); isClause {
+		if !r.canSet(name) {
+			return fmt.Errorf("the request needs the parameter %s, since its text takes the page's %s", param, keyword)
+		}
+		statement := withClause(r.param(param), keyword, scalar(value))
+		return r.set(param, gjson.ParseBytes(gjson.AppendJSONString(nil, statement)))
+	}
 	pairs, i := r.pairs(name)
 	if r.body != nil && i < 0 {
 		return r.setField(name, value.Raw)

@@ -10,18 +10,19 @@ import (
 // A Spec is a [Style] as options, flags and profiles give it: with the defaults
 // left out, and not yet checked.
 type Spec struct {
-	Records   string `json:"records,omitempty"`
-	Cursor    string `json:"cursor,omitempty"`
-	Param     string `json:"param,omitempty"`
-	Next      string `json:"next,omitempty"`
-	Link      bool   `json:"link,omitempty"`
-	Page      string `json:"page,omitempty"`
-	FirstPage *int64 `json:"first_page,omitempty"`
-	Offset    string `json:"offset,omitempty"`
-	Total     string `json:"total,omitempty"`
-	TotalOf   string `json:"total_of,omitempty"`
-	Last      string `json:"last,omitempty"`
-	More      string `json:"more,omitempty"`
+	Records     string `json:"records,omitempty"`
+	Cursor      string `json:"cursor,omitempty"`
+	Param       string `json:"param,omitempty"`
+	Next        string `json:"next,omitempty"`
+	Link        bool   `json:"link,omitempty"`
+	Page        string `json:"page,omitempty"`
+	FirstPage   *int64 `json:"first_page,omitempty"`
+	Offset      string `json:"offset,omitempty"`
+	FirstOffset int64  `json:"first_offset,omitempty"`
+	Total       string `json:"total,omitempty"`
+	TotalOf     string `json:"total_of,omitempty"`
+	Last        string `json:"last,omitempty"`
+	More        string `json:"more,omitempty"`
 }
 
 func (s Spec) byCursor() bool { return s.Cursor != "" || s.Param != "" }
@@ -47,6 +48,7 @@ func (s Spec) Over(base Spec) Spec {
 	}
 	if s.methodCount() == 0 {
 		s.Cursor, s.Param, s.Next, s.Link, s.Page, s.Offset = base.Cursor, base.Param, base.Next, base.Link, base.Page, base.Offset
+		s.FirstOffset = base.FirstOffset
 	} else if s.byCursor() {
 		s.Cursor, s.Param = cmp.Or(s.Cursor, base.Cursor), cmp.Or(s.Param, base.Param)
 	}
@@ -57,7 +59,8 @@ func (s Spec) Over(base Spec) Spec {
 func (s Spec) Style() (Style, error) {
 	style := Style{
 		Records: cmp.Or(s.Records, "data"), Next: s.Next, Link: s.Link,
-		Page: s.Page, FirstPage: *cmp.Or(s.FirstPage, new(int64(1))), Offset: s.Offset, Total: s.Total, Last: s.Last, More: s.More,
+		Page: s.Page, FirstPage: *cmp.Or(s.FirstPage, new(int64(1))), Offset: s.Offset, FirstOffset: s.FirstOffset,
+		Total: s.Total, Last: s.Last, More: s.More,
 	}
 	if s.methodCount() == 0 || s.byCursor() {
 		style.Cursor, style.Param = cmp.Or(s.Cursor, "next_cursor"), cmp.Or(s.Param, "cursor")

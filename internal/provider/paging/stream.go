@@ -79,7 +79,7 @@ func (x *splitter) descend(keys []string) (err error) {
 				return err
 			}
 		}
-		if key == keys[0] {
+		if key == keys[0] || keys[0] == anyKey {
 			err = x.descend(keys[1:])
 		} else {
 			err = x.copyValue()

@@ -11,8 +11,10 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,7 +26,8 @@ import (
 // A Style says how a provider's pages go on: by exactly one of Cursor, Next,
 // Link, Page and Offset. A path is keys joined by dots; a backslash escapes one.
 type Style struct {
-	// Records is the path of the array of records, or "." for the body itself.
+	// Records is the path of the array of records, or "." for the body itself. A last key of
+	// [anyKey] stands for an object's only array.
 	Records string
 	// Cursor is the path of the next cursor, which is sent back as Param. It may lead
 	// through the last element of an array, as in data[-1].id.
@@ -36,8 +39,9 @@ type Style struct {
 	// Page is the parameter that numbers pages, from FirstPage.
 	Page      string
 	FirstPage int64
-	// Offset is the parameter that counts the records to skip.
-	Offset string
+	// Offset is the parameter that counts the records to skip, from FirstOffset.
+	Offset      string
+	FirstOffset int64
 	// Total is the header or path that counts all records, or, with
 	// TotalPages, all pages.
 	Total      string
@@ -126,7 +130,7 @@ func (s *Style) Read(h http.Header, body []byte) (Page, error) {
 	if p.last {
 		p.Next = ""
 	}
-	p.records = field.Get(text, s.Records)
+	p.records = s.recordsIn(text)
 	if s.Objects && p.records.IsObject() {
 		return Page{Records: 1, Total: -1, records: p.records, header: h, text: text}, nil
 	}
@@ -137,6 +141,30 @@ func (s *Style) Read(h http.Header, body []byte) (Page, error) {
 	}
 	p.Records = int(p.records.Get("#").Int())
 	return p, nil
+}
+
+// anyKey is for a provider that names the array after what was asked for.
+const anyKey = "*"
+
+// recordsIn returns the value at the path of records. Past the last of its numbered pages, a
+// provider may leave the object that would hold them empty, which is read as an empty array.
+func (s *Style) recordsIn(text []byte) gjson.Result {
+	key := lastKey.FindString(s.Records)
+	parent := strings.TrimSuffix(s.Records, key)
+	if key != anyKey {
+		if records := field.Get(text, s.Records); records.Exists() {
+			return records
+		}
+	}
+	holder := field.Get(text, parent)
+	values := slices.Collect(maps.Values(holder.Map()))
+	if s.Numbered() && parent != "" && holder.IsObject() && len(values) == 0 {
+		return gjson.Parse("[]")
+	}
+	if arrays := slices.DeleteFunc(values, func(v gjson.Result) bool { return !v.IsArray() }); key == anyKey && len(arrays) == 1 {
+		return arrays[0]
+	}
+	return gjson.Result{}
 }
 
 // nextAt returns the value at a path in which [-1] may stand for an array's last element.

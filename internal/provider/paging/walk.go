@@ -80,7 +80,7 @@ var Start = Position{Totals: Totals{-1, -1, -1}}
 // asks for size records a page, in the parameter sizeParam, if there is one.
 func NewWalk(style Style, first *http.Request, sizeParam string, size int) (*Walk, error) {
 	r, err := NewRequest(first)
-	if err == nil && sizeParam != "" && r.param(sizeParam) == "" {
+	if err == nil && sizeParam != "" && r.canSet(sizeParam) && r.param(sizeParam) == "" {
 		err = r.set(sizeParam, gjson.Parse(strconv.Itoa(size)))
 	}
 	style.FirstPage = min(style.FirstPage, r.number(style.Page, style.FirstPage))
@@ -113,7 +113,7 @@ func (w *Walk) number(at Position) int64 {
 		return n
 	}
 	if w.Offset != "" {
-		return w.first.number(w.Offset, 0)
+		return w.first.number(w.Offset, w.FirstOffset)
 	}
 	return w.first.number(w.Page, w.FirstPage)
 }
@@ -122,7 +122,7 @@ func (w *Walk) number(at Position) int64 {
 func (w *Walk) within(at Position) bool {
 	switch n := w.number(at); {
 	case w.Offset != "":
-		return n < at.Total
+		return n-w.FirstOffset < at.Total
 	case w.TotalPages:
 		// Many providers count one page when there are no records at all.
 		return n-w.FirstPage < at.Total && at.Total > 1

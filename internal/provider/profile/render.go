@@ -215,6 +215,9 @@ func (l Listing) describe() sourced {
 		{"cursor", s.Cursor}, {"param", s.Param}, {"next", s.Next}, {"page", s.Page}, {"offset", s.Offset}, {"total", s.Total}, {"total-of", l.TotalOf},
 		{"last", s.Last}, {"more", s.More}, {"key", strings.Join(l.Key, ",")},
 	} {
+		if strings.Contains(flag[1], " ") {
+			flag[1] = "'" + flag[1] + "'"
+		}
 		if flag[1] != "" {
 			flags = append(flags, "--"+flag[0], flag[1])
 		}
@@ -222,6 +225,9 @@ func (l Listing) describe() sourced {
 	text := strings.Join(flags, " ")
 	if l.FirstPage != nil {
 		text += fmt.Sprint(" --first-page ", s.FirstPage)
+	}
+	if s.FirstOffset != 0 {
+		text += fmt.Sprint(", counted from ", s.FirstOffset)
 	}
 	if s.Link {
 		text += " --link"
