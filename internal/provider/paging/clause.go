@@ -1,7 +1,6 @@
 package paging
 
 import (
-	"fmt"
 	"regexp"
 	"strings"
 )
@@ -15,32 +14,26 @@ func splitClause(name string) (param, keyword string, isClause bool) {
 // Only the clauses at a statement's end are read, so that a keyword in a quoted value is left alone.
 var (
 	endingClauses = regexp.MustCompile(`(\s+[A-Za-z]+\s+\d+)*\s*$`)
-	oneClause     = regexp.MustCompile(`([A-Za-z]+)\s+(\d+)`)
+	oneClause     = regexp.MustCompile(`\s+([A-Za-z]+)\s+(\d+)`)
 )
 
-// findClause returns where the number after a keyword is in a statement. If there is none, both
-// are where the ending clauses begin.
-func findClause(statement, keyword string) (from, to int) {
+// cutClause returns a statement up to its ending clauses, the number after a keyword among
+// those, and the other ones.
+func cutClause(statement, keyword string) (start, number, others string) {
 	ending := endingClauses.FindStringIndex(statement)[0]
-	for _, m := range oneClause.FindAllStringSubmatchIndex(statement[ending:], -1) {
-		if strings.EqualFold(statement[ending+m[2]:ending+m[3]], keyword) {
-			return ending + m[4], ending + m[5]
+	for _, clause := range oneClause.FindAllStringSubmatch(statement[ending:], -1) {
+		if strings.EqualFold(clause[1], keyword) {
+			number = clause[2]
+		} else {
+			others += clause[0]
 		}
 	}
-	return ending, ending
+	return statement[:ending], number, others
 }
 
-func clauseOf(statement, keyword string) string {
-	from, to := findClause(statement, keyword)
-	return statement[from:to]
-}
-
-// withClause returns the statement with the number after a keyword set. A new clause goes
-// before the others, since a position comes before a size.
+// withClause sets the number after a keyword, and makes that the first of the ending clauses. A
+// walk sets the position last, so it comes before the size, as the statement's grammar requires.
 func withClause(statement, keyword, number string) string {
-	from, to := findClause(statement, keyword)
-	if from == to {
-		number = fmt.Sprintf(" %s %s", keyword, number)
-	}
-	return statement[:from] + number + statement[to:]
+	start, _, others := cutClause(statement, keyword)
+	return start + " " + keyword + " " + number + others
 }

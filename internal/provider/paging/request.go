@@ -57,7 +57,8 @@ func (r Request) pairs(name string) (pairs []string, at int) {
 
 func (r Request) param(name string) string {
 	if param, keyword, isClause := splitClause(name); isClause {
-		return clauseOf(r.param(param), keyword)
+		_, number, _ := cutClause(r.param(param), keyword)
+		return number
 	}
 	if pairs, i := r.pairs(name); i >= 0 {
 		_, value, _ := strings.Cut(pairs[i], "=")
@@ -123,7 +124,7 @@ func (r Request) canSet(name string) bool {
 func (r *Request) set(name string, value gjson.Result) error {
 	if param, keyword, isClause := splitClause(name); isClause {
 		if !r.canSet(name) {
-			return fmt.Errorf("the request needs the parameter %s, since its text takes the page's %s", param, keyword)
+			return fmt.Errorf("cannot add %s to the parameter %s: put that in the URL, with any %% written as %%25", keyword, param)
 		}
 		statement := withClause(r.param(param), keyword, scalar(value))
 		return r.set(param, gjson.ParseBytes(gjson.AppendJSONString(nil, statement)))

@@ -48,9 +48,11 @@ func (s Spec) Over(base Spec) Spec {
 	}
 	if s.methodCount() == 0 {
 		s.Cursor, s.Param, s.Next, s.Link, s.Page, s.Offset = base.Cursor, base.Param, base.Next, base.Link, base.Page, base.Offset
-		s.FirstOffset = base.FirstOffset
 	} else if s.byCursor() {
 		s.Cursor, s.Param = cmp.Or(s.Cursor, base.Cursor), cmp.Or(s.Param, base.Param)
+	}
+	if s.Offset == base.Offset {
+		s.FirstOffset = cmp.Or(s.FirstOffset, base.FirstOffset)
 	}
 	return s
 }

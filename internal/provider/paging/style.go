@@ -146,19 +146,17 @@ func (s *Style) Read(h http.Header, body []byte) (Page, error) {
 // anyKey is for a provider that names the array after what was asked for.
 const anyKey = "*"
 
-// recordsIn returns the value at the path of records. Past the last of its numbered pages, a
-// provider may leave the object that would hold them empty, which is read as an empty array.
+// recordsIn returns the value at the path of records.
 func (s *Style) recordsIn(text []byte) gjson.Result {
 	key := lastKey.FindString(s.Records)
-	parent := strings.TrimSuffix(s.Records, key)
-	if key != anyKey {
-		if records := field.Get(text, s.Records); records.Exists() {
-			return records
-		}
+	_, _, byStatement := splitClause(s.Offset)
+	if records := field.Get(text, s.Records); records.Exists() || key != anyKey && !byStatement {
+		return records
 	}
-	holder := field.Get(text, parent)
+	holder := field.Get(text, strings.TrimSuffix(s.Records, key))
 	values := slices.Collect(maps.Values(holder.Map()))
-	if s.Numbered() && parent != "" && holder.IsObject() && len(values) == 0 {
+	// A statement that matches nothing is answered with no array, and at most a count of 0.
+	if byStatement && holder.IsObject() && !slices.ContainsFunc(values, isSet) {
 		return gjson.Parse("[]")
 	}
 	if arrays := slices.DeleteFunc(values, func(v gjson.Result) bool { return !v.IsArray() }); key == anyKey && len(arrays) == 1 {
