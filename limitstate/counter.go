@@ -22,6 +22,8 @@ const (
 	// coveredProbes spaces the probes that the headroom pays for: each waits at least a
 	// quarter of the time to the reset.
 	coveredProbes = 4
+	// earlyProbes is the same for probes before a reset that may be far too late.
+	earlyProbes = 16
 )
 
 // A counter tracks one quota that the provider reports. The lower bound says what is
@@ -164,8 +166,8 @@ func (k *counter) probeAt(now instant, d demand, a allowance) instant {
 	// A reset that was not reported is taken to be a whole window after the last reading, which
 	// is only the latest that it can be. A covered probe goes as soon as any model has room.
 	if covered && k.EarliestReset == 0 && !k.ResetUnknown {
-		soonest := k.LastSend.add(k.Reset.sub(k.LastSend) / (coveredProbes * coveredProbes))
-		if !d.primary { // the models are the primary counter's
+		soonest := k.LastSend.add(k.Reset.sub(k.LastSend) / earlyProbes)
+		if !d.primary { // it has no models, and the primary counter's hold the request too
 			return soonest
 		}
 		if at, predicted := c.earliestRefill(now, k.usedAtMost(d, a), k.Limit); predicted {
@@ -186,7 +188,7 @@ func (k *counter) probeAt(now instant, d demand, a allowance) instant {
 		return max(promise, k.Reset.add(k.Rounding))
 	}
 	if covered && !c.has(FixedWindow) && c.has(WindowCounter) && c.Counter.Previous > 0 { // it may be refilling
-		return min(k.Reset, k.LastSend.add(max(minProbeGap, k.Reset.sub(k.LastSend)/(coveredProbes*coveredProbes))))
+		return min(k.Reset, k.LastSend.add(max(minProbeGap, k.Reset.sub(k.LastSend)/earlyProbes)))
 	}
 	window := max(k.Window, k.MinWindow+headerResolution)
 	hadSpare := d.Burst < 1 && sparesIn(a.usable/a.need) > 0

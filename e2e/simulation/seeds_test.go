@@ -146,7 +146,7 @@ func listSeeds(seeds []int) string {
 
 func printHeading(by string) {
 	fmt.Printf("\n| %s | seeds | use, median | use, worst tenth | throttles, median | throttles, worst tenth "+
-		"| after the first volley, median | seeds with a throttle | seeds with an error |\n|---|%s\n", by, strings.Repeat("--:|", 8))
+		"| after the first burst, median | seeds with a throttle | seeds with an error |\n|---|%s\n", by, strings.Repeat("--:|", 8))
 }
 
 // printRow gives the worst tenth by its edge: the 10th percentile of use, and the 90th of throttles.

@@ -62,12 +62,12 @@ func (c *call) company() string {
 
 // checkCredential refuses a request that cannot be given a token.
 func (c *call) checkCredential() error {
-	switch o := c.handler.config.OAuth; {
+	switch o, company := c.handler.config.OAuth, c.company(); {
 	case o == nil:
 		return nil
 	case c.received.Method == http.MethodTrace:
 		return errTrace
-	case o.Per != "" && (c.company() == "" || len(c.company()) > oauth.MaxCompany):
+	case o.Per != "" && (company == "" || len(company) > oauth.MaxCompany):
 		return errNoCompany
 	}
 	return nil

@@ -25,6 +25,9 @@ import (
 // issuerTimeout is long, since an answer that is given up may hold the only refresh token.
 const issuerTimeout = time.Minute
 
+// maxRetryAfter bounds the wait that an issuer asks for, since that is stored with the grant.
+const maxRetryAfter = 24 * time.Hour
+
 // A Client is an application, as its issuer knows it, and the kind of grant that it has.
 type Client struct {
 	TokenURL *url.URL
@@ -143,7 +146,7 @@ func denialOf(err error) *denial {
 	switch {
 	case status >= http.StatusInternalServerError, status == http.StatusTooManyRequests, status == http.StatusRequestTimeout,
 		refused.ErrorCode == "temporarily_unavailable":
-		d.cause, d.retryAfter = Unavailable, dialect.RetryAfter(refused.Response.Header)
+		d.cause, d.retryAfter = Unavailable, min(dialect.RetryAfter(refused.Response.Header), maxRetryAfter)
 	case refused.ErrorCode == "invalid_grant", refused.ErrorCode == "bad_refresh_token": // the second is GitHub's
 		d.cause = Invalid
 	case status/100 == 3:

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// RetryAfter returns the wait that a response's headers ask for by the general rules, or 0.
+// RetryAfter returns the wait that a response's headers ask for, or 0. It uses no profile.
 func RetryAfter(h http.Header) time.Duration {
 	return new(Dialect).Read(http.StatusServiceUnavailable, h, nil, time.Now()).RetryAfter.V
 }
