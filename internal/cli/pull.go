@@ -32,7 +32,7 @@ func init() {
 provider's quota. The URL is the provider's, or a running gate's.
 
 	$ quotagate pull https://api.provider.example/v1/payruns --out run.jsonl \
-		--header 'Authorization: Bearer {env.TOKEN}' --validate payroll
+		--header 'Authorization: Bearer {env.TOKEN}'
 
 If it is stopped, the same command resumes. The file appears only when the
 run is complete; FILE.manifest.json then gives counts, totals and a checksum.
@@ -88,7 +88,7 @@ func (p *pullFlags) register(cmd *cobra.Command) {
 
 	flags.StringVar(&p.Profile, "profile", "", "A built-in profile, a file, or off (default: by the provider's host)")
 	flags.StringArrayVar(&p.limits, "limit", nil, limitHelp)
-	flags.StringVar(&p.headroom, "headroom", fmt.Sprintf("%.0f%%", 100*defaults.Headroom), "The share of each quota to leave to other clients; unless it is given, half may be spent on a window of an hour or more")
+	flags.StringVar(&p.headroom, "headroom", fmt.Sprintf("%.0f%%", 100*defaults.Headroom), "The share of each quota to leave to other clients. Half of the default may be spent rather than wait out a quota of an hour or longer")
 	flags.StringVar(&p.DataDir, "data-dir", "", "The directory in which runs share their count of spent quota, or off (default: "+sharedDirHelp+")")
 	flags.StringVar(&p.maxWait, "max-wait", defaults.MaxWait.String(), "The longest to wait for one page, over all its attempts")
 	flags.StringVar(&p.timeout, "timeout", "", "The longest that one attempt may take (default: the profile's, or 1m)")

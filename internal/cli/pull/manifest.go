@@ -212,7 +212,10 @@ func (m *Manifest) summary() string {
 	if m.KeptAs != "" {
 		text += "; a copy is kept as " + m.KeptAs
 	}
-	return text + "; totals are in " + m.File + manifestSuffix
+	if len(m.Totals) > 0 {
+		text += "; totals are in " + m.File + manifestSuffix
+	}
+	return text
 }
 
 // count returns text such as "1 page" or "1,200 records".
