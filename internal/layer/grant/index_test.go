@@ -5,7 +5,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/quotagate/quotagate/internal/store"
 	"github.com/quotagate/quotagate/internal/store/filestore"
 	"github.com/quotagate/quotagate/internal/store/redisstore"
 	"github.com/quotagate/quotagate/internal/testutil/expect"
@@ -40,4 +42,18 @@ func TestReplicasAgreeOnAGrant(t *testing.T) {
 	one.add("grant", "access-1", "refresh-1")
 	other.add(other.grantOf("refresh-1"), "refresh-1", "access-2")
 	expect.Equal(t, "the second token's grant", one.grantOf("access-2"), "grant")
+}
+
+// A record expires, so its key and value stand here in place of a file. Never change them.
+func TestTokenThatAnEarlierReleaseStoredKeepsItsGrant(t *testing.T) {
+	s, err := filestore.Open(filepath.Join(t.TempDir(), "state.db"))
+	expect.NoError(t, err)
+	defer s.Close()
+	batch := store.Batch{Provider: "oauth grants", Writer: "earlier", Number: 1}
+	for key, value := range map[string]string{"any": "1", "723eed78caf3e9a53d3c9026846be481": "grant"} {
+		batch.Steps = append(batch.Steps, store.Step{Key: key, Write: &store.Record{Version: 1, Value: []byte(value), Expires: time.Now().Add(time.Hour)}})
+	}
+	_, err = s.Swap(t.Context(), batch)
+	expect.NoError(t, err)
+	expect.Equal(t, "the token's grant", NewIndex(s).grantOf("invented-access"), "grant")
 }
