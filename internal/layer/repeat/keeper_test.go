@@ -71,7 +71,7 @@ func TestAnotherReplicaWaitsForAnAnswerAndGetsItOnce(t *testing.T) {
 	leaveToo()
 
 	for _, key := range shared.Client.Keys(t.Context(), "*").Val() {
-		if shared.Client.PTTL(t.Context(), key).Val() <= 0 || bytes.Contains([]byte(shared.Client.Dump(t.Context(), key).Val()), []byte("3280")) {
+		if shared.Client.PTTL(t.Context(), key).Val() <= 0 || bytes.Contains([]byte(shared.Client.Dump(t.Context(), key).Val()), []byte("net pay")) {
 			t.Errorf("%s never expires, or holds the answer in the clear", key)
 		}
 	}
