@@ -19,6 +19,9 @@ const (
 	// infoTTL is how long a reading of INFO is used. At thousands of jobs a second, memory
 	// grows by about a megabyte in that time.
 	infoTTL = 100 * time.Millisecond
+	// infoRenewal is the age at which one caller takes a new reading while the others still use
+	// the old one. Otherwise every caller would send INFO whenever a reading expires.
+	infoRenewal = infoTTL / 2
 	// maxJobsPercent is the use of maxmemory at which new jobs are refused. The rest is for
 	// the answers of the stored ones, and for the quota state.
 	maxJobsPercent = 75
@@ -42,13 +45,17 @@ type infoCache struct {
 	info   serverInfo
 	from   *redis.Client
 	readAt time.Time
+	// renewing says that a caller has asked for the next reading.
+	renewing bool
 }
 
 func (c *infoCache) get(ctx context.Context, primary *redis.Client) (serverInfo, error) {
 	c.mu.Lock()
-	cached, fresh := c.info, c.from == primary && time.Since(c.readAt) < infoTTL
+	cached, age := c.info, time.Since(c.readAt)
+	usable := c.from == primary && (age < infoRenewal || age < infoTTL && c.renewing)
+	c.renewing = c.renewing || !usable
 	c.mu.Unlock()
-	if fresh {
+	if usable {
 		return cached, nil
 	}
 	info, err := readInfo(ctx, primary)
@@ -60,7 +67,7 @@ func (c *infoCache) get(ctx context.Context, primary *redis.Client) (serverInfo,
 	if info.runID == c.info.runID && info.replicaSeen.IsZero() {
 		info.replicaSeen = c.info.replicaSeen
 	}
-	c.info, c.from, c.readAt = info, primary, time.Now()
+	c.info, c.from, c.readAt, c.renewing = info, primary, time.Now(), false
 	return info, nil
 }
 
