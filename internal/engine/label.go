@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/quotagate/quotagate/internal/jobs"
@@ -13,13 +14,17 @@ import (
 
 // This file decides which tenants and scopes an operator sees by name. The rest are hashed.
 
-var (
-	// secretSource matches a placeholder or a header that may well hold a credential.
-	secretSource = regexp.MustCompile(`(?i)auth|key|token|secret|passw|pwd|cookie|session|credential|bearer|jwt|signature`)
-	// companySource matches one that plainly names a company. A scope is often a credential, so
-	// it is shown only if it comes from such a one.
-	companySource = regexp.MustCompile(`(?i)(company|tenant|realm|org|organi[sz]ation|employer|customer|business)[-_.]?(id|uuid|name|code)?}?$`)
-)
+var credentialWords = []string{"auth", "key", "token", "secret", "passw", "pwd", "cookie", "session", "credential", "bearer", "jwt", "signature"}
+
+// mayHoldCredential judges a placeholder or a header by its name.
+func mayHoldCredential(source string) bool {
+	source = strings.ToLower(source)
+	return slices.ContainsFunc(credentialWords, func(word string) bool { return strings.Contains(source, word) })
+}
+
+// companySource matches a placeholder or a header that plainly names a company. A scope is
+// often a credential, so it is shown only if it comes from such a one.
+var companySource = regexp.MustCompile(`(?i)(company|tenant|realm|org|organi[sz]ation|employer|customer|business)[-_.]?(id|uuid|name|code)?}?$`)
 
 // maxName is the longest name that is shown. A longer one is likely a token.
 const maxName = 100
@@ -31,7 +36,7 @@ func labelOf(name, placeholder string) eventlog.Label {
 	switch {
 	case len(name) > maxName:
 		return eventlog.Label{Hashed: tooLong}
-	case name != "" && secretSource.MatchString(placeholder):
+	case name != "" && mayHoldCredential(placeholder):
 		return eventlog.Label{Hashed: "its placeholder may give a credential"}
 	}
 	return eventlog.Label{Text: name}
@@ -44,7 +49,7 @@ func tenantOf(name, placeholder string) jobs.Tenant {
 // namesCompany reports whether a scope that is read from these placeholders or headers may be shown.
 func namesCompany(sources []string) bool {
 	for _, source := range sources {
-		if !companySource.MatchString(source) || secretSource.MatchString(source) {
+		if !companySource.MatchString(source) || mayHoldCredential(source) {
 			return false
 		}
 	}
