@@ -63,6 +63,7 @@ type App struct {
 	location                    engine.Location
 	fallback                    float64
 	storage                     *engine.Storage // from Start on
+	startOnce                   func() error
 
 	// settled is closed once the configuration has started, or never will.
 	settled  chan struct{}
@@ -99,6 +100,7 @@ func (*App) CaddyModule() caddy.ModuleInfo {
 // Provision checks the options. It opens nothing, since this configuration may
 // never start.
 func (a *App) Provision(caddy.Context) (err error) {
+	a.startOnce = sync.OnceValue(a.start)
 	a.settled, a.reloading = make(chan struct{}), len(registry.Providers()) > 0
 	if a.secrets, err = fillSecrets(caddy.NewReplacer(), "secret", a.Secrets, jobs.MinSecret); err != nil {
 		return err
@@ -127,19 +129,28 @@ func (a *App) Provision(caddy.Context) (err error) {
 // DefaultDataDir is the data directory of an [App] that names none.
 func DefaultDataDir() string { return filepath.Join(caddy.AppDataDir(), "quotagate") }
 
-// Start opens the store, and the jobs in it.
-func (a *App) Start() (err error) {
+// Start opens the store, and then the forward proxy. Only the first call does anything,
+// since Caddy and [listeners.Start] both call it, in either order.
+func (a *App) Start() error { return a.startOnce() }
+
+func (a *App) start() error {
+	if err := a.openStore(); err != nil || a.ForwardProxy == nil {
+		return err
+	}
+	if err := a.ForwardProxy.start(a, a.dataDir); err != nil {
+		return fmt.Errorf("forward_proxy: %w", err)
+	}
+	return nil
+}
+
+// openStore opens the state, the grants and the jobs.
+func (a *App) openStore() (err error) {
 	if a.storage, err = registry.HoldStorage(a.location); err != nil {
 		return err
 	}
 	if !a.reloading && len(a.providers) > 0 {
 		if err := a.checkNotRefused(a.providers[0].provider.Name()); err != nil {
 			return err
-		}
-	}
-	if a.ForwardProxy != nil {
-		if err := a.ForwardProxy.start(a, a.dataDir); err != nil {
-			return fmt.Errorf("forward_proxy: %w", err)
 		}
 	}
 	if err := a.addGeneratedSecret(); err != nil {
@@ -210,7 +221,7 @@ func (a *App) conclude(failed bool) {
 }
 
 // await holds a request back until every provider has its store. Apps start in
-// no fixed order, so a server may be listening before then.
+// no fixed order, so a server that Caddy listens for may be taking requests before then.
 func (a *App) await(ctx context.Context) error {
 	select {
 	case <-a.settled:

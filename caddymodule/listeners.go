@@ -130,6 +130,14 @@ func (l *listeners) Provision(ctx caddy.Context) error {
 // Start opens the sockets that are not open yet, so that a busy port fails the load.
 // Requests still go to the running configuration, since another app may fail to start.
 func (l *listeners) Start() error {
+	// The store comes first. If it failed later, the connections that were accepted meanwhile
+	// would be reset, and their clients could not tell whether a write was sent.
+	app, err := l.ctx.App("quotagate")
+	if err != nil {
+		return err
+	} else if err := app.(*App).Start(); err != nil {
+		return err
+	}
 	for _, server := range l.servers {
 		if hasConnectionHooks(server) { // known only now, when it is too late to let Caddy listen
 			l.ctx.Slogger().Warn("a plugin's connection hooks do not run where the gate keeps connections across reloads; "+

@@ -3,6 +3,7 @@ package e2e
 import (
 	"crypto/x509"
 	"fmt"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -95,6 +96,25 @@ func TestStateFileInUseOrDamagedStopsTheStart(t *testing.T) {
 	first.Stop()
 	expect.NoError(t, os.WriteFile(file, []byte("ruined"), 0o600))
 	harness.LaunchWithStore(t, "data_dir "+dir, site).WantFailure(file, "is damaged")
+}
+
+// The gate's ports are taken, so an attempt to open one would be the failure that is reported.
+func TestNoPortIsOpenedUntilTheStoreIs(t *testing.T) {
+	t.Parallel()
+	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	expect.NoError(t, err)
+	defer taken.Close()
+	g := harness.Gate{Addr: taken.Addr().String(), AdminAddr: "off"}
+	for _, name := range []string{"state.db", "secret"} {
+		dir := t.TempDir()
+		file := filepath.Join(dir, name)
+		expect.NoError(t, os.WriteFile(file, []byte("ruined"), 0o600))
+		store := "data_dir " + dir + "\n" + harness.Block("forward_proxy "+g.Addr, "trust_dir "+t.TempDir())
+		config := g.WithStore(store).Caddyfile(t, harness.Site(g.Addr, harness.Directive("http://127.0.0.1:1")))
+		for range 8 { // Caddy starts its apps in a random order
+			harness.Start(t, harness.Binary(t), "run", "--config", config).WantFailure(file)
+		}
+	}
 }
 
 func TestWaitingRequestsResumeAfterRedisWithNoBurst(t *testing.T) {
