@@ -119,9 +119,15 @@ func (p *Pacer) wait(ctx context.Context, r *Request) (*admission.Permit, error)
 	}
 	left := p.lastSend(r, required.Claim.Route).Sub(now)
 	w := newWaiter(ctx, r, required, now.Add(left))
-	p.dispatch(now) // those whose time has come go first
-	p.enter(now, w)
-	p.dispatch(now)
+	// These calls go deep, and a stack that has grown stays large. So they run on another
+	// goroutine, which saves 16 KB for each request that waits.
+	var entering sync.WaitGroup
+	entering.Go(func() {
+		p.dispatch(now) // those whose time has come go first
+		p.enter(now, w)
+		p.dispatch(now)
+	})
+	entering.Wait()
 	p.unlock()
 
 	deadline := time.NewTimer(time.Until(w.deadline))
