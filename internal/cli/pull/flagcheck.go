@@ -1,6 +1,7 @@
 package pull
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -116,7 +117,7 @@ func (e *extraction) checkEnd(r *reading, last paging.Page) error {
 
 // checkAbsentCursor checks a listing's only page, which lacks the configured cursor or
 // link. Some providers leave that out of a last page, so it is an error only if the page
-// has another field that looks like one.
+// has another field that looks like one, or also lacks the flag that marks a last page.
 func (e *extraction) checkAbsentCursor(only paging.Page) error {
 	flag, path := "--cursor", e.style.Cursor
 	if e.style.Link {
@@ -130,7 +131,14 @@ func (e *extraction) checkAbsentCursor(only paging.Page) error {
 	if likely := only.LikelyCursor(); likely != "" {
 		return refusef("the first page has no %s, but %s may lead to another: correct %s, or if the listing has no pages, give --cursor none", path, status.Printable(likely), flag)
 	}
-	if !e.style.Link && !e.verified.cursorWarned && only.Records > 0 {
+	if e.style.Link || only.Records == 0 {
+		return nil
+	}
+	if end := cmp.Or(e.style.Last, e.style.More); end != "" {
+		return refusef("the first page has neither %s nor %s, so nothing says that it is the only one: "+
+			"make the request ask for them, or correct their paths; if the listing has no pages, give --cursor none", path, end)
+	}
+	if !e.verified.cursorWarned {
 		e.verified.cursorWarned = true
 		e.afterUnlock(func() {
 			e.progress.warn("the first page has no %s, and no total confirms that it is the only one: check %s", path, flag)

@@ -217,6 +217,35 @@ func TestProfileGivesPaginationAndPageSize(t *testing.T) {
 	})
 }
 
+func TestProfileDoesNotEndAnotherListing(t *testing.T) {
+	t.Parallel()
+	const issues = `"issues":{"nodes":[],"pageInfo":{"hasNextPage":false,"endCursor":null}}`
+	users := func(n int, pageInfo string) string {
+		return `{"data":{` + issues + `,"users":{"nodes":[` + pay(n) + `],"pageInfo":` + pageInfo + `}}}`
+	}
+	backwards := func(n int, cursor string) string {
+		return `{"data":{"issues":{"nodes":[` + pay(n) + `],"pageInfo":{"hasNextPage":false,"startCursor":` + cursor + `}}}}`
+	}
+	twoOfUsers := []string{users(1, `{"hasNextPage":true,"endCursor":"b"}`), users(2, `{"endCursor":null}`)}
+	for name, c := range map[string]struct {
+		spec  paging.Spec
+		pages []string
+	}{
+		"another connection": {paging.Spec{Records: "data.users.nodes", Cursor: "data.users.pageInfo.endCursor"}, twoOfUsers},
+		"another direction":  {paging.Spec{Cursor: "data.issues.pageInfo.startCursor"}, []string{backwards(1, `"b"`), backwards(2, "null")}},
+	} {
+		withRig(t, name, script(c.pages...), func(t *testing.T, r *rig) {
+			r.Profile, r.URL, r.Pages = "linear", "https://api.linear.app/graphql", c.spec
+			r.complete(Complete)
+			expect.Equal(t, "the output", r.read(""), lines(1, 2))
+		})
+	}
+	withRig(t, "another connection, and no cursor", script(twoOfUsers...), func(_ *testing.T, r *rig) {
+		r.Profile, r.URL, r.Pages.Records = "linear", "https://api.linear.app/graphql", "data.users.nodes"
+		r.fail(Refused, "data.users.pageInfo.hasNextPage says that there is one")
+	})
+}
+
 func TestNamedPathThatTheOnlyPageLacks(t *testing.T) {
 	t.Parallel()
 	body := `{"meta":{"after":"b","goOn":"/b"},"data":[` + pay(1) + "]"
@@ -242,6 +271,10 @@ func TestNamedPathThatTheOnlyPageLacks(t *testing.T) {
 			expect.Phrases(t, r.log.String(), "warning: the first page has no "+path)
 		})
 	}
+	withRig(t, "a GraphQL query selects no pageInfo", script(`{"data":{"issues":{"nodes":[`+pay(1)+"]}}}"), func(_ *testing.T, r *rig) {
+		r.Profile, r.URL = "linear", "https://api.linear.app/graphql"
+		r.fail(Refused, "neither data.issues.pageInfo.endCursor nor data.issues.pageInfo.hasNextPage")
+	})
 	withRig(t, "a total confirms it", script(body+`,"total":1}`), func(t *testing.T, r *rig) {
 		r.Pages.Cursor = "meta.aftr"
 		r.complete(Complete)

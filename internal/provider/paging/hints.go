@@ -24,11 +24,14 @@ func (p Page) SaysLast() bool { return p.last || p.saysNoMore() }
 
 var lastKey = regexp.MustCompile(`(?:\\.|[^.])+$`)
 
+// parentOf returns a path without its last key: empty, or ending in a dot.
+func parentOf(path string) string { return strings.TrimSuffix(path, lastKey.FindString(path)) }
+
 // SiblingKeys returns the last key of a path, and the keys of the object in p that should
 // hold it.
 func (p Page) SiblingKeys(path string) (key string, others []string) {
 	key = lastKey.FindString(path)
-	others = slices.Sorted(maps.Keys(field.Get(p.text, strings.TrimSuffix(path, key)).Map()))
+	others = slices.Sorted(maps.Keys(field.Get(p.text, parentOf(path)).Map()))
 	return strings.ReplaceAll(key, `\.`, "."), others
 }
 

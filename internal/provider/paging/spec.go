@@ -37,19 +37,29 @@ func (s Spec) methodCount() (n int) {
 	return n
 }
 
-// Over returns s with its unset fields taken from base.
+// Over returns s with its unset fields taken from base. It leaves out those that would tell
+// where another listing ends.
 func (s Spec) Over(base Spec) Spec {
 	s.Records, s.FirstPage = cmp.Or(s.Records, base.Records), cmp.Or(s.FirstPage, base.FirstPage)
+	// One answer may hold several listings, each in an object with its own paging fields.
+	if object := parentOf(base.Records); object != "" && !strings.HasPrefix(s.Records, object) {
+		for _, path := range []*string{&base.Cursor, &base.Next, &base.Total, &base.Last, &base.More} {
+			if strings.HasPrefix(*path, object) {
+				*path = ""
+			}
+		}
+	}
 	if s.Total == "" {
 		s.Total, s.TotalOf = base.Total, cmp.Or(s.TotalOf, base.TotalOf)
-	}
-	if s.Last == "" && s.More == "" {
-		s.Last, s.More = base.Last, base.More
 	}
 	if s.methodCount() == 0 {
 		s.Cursor, s.Param, s.Next, s.Link, s.Page, s.Offset = base.Cursor, base.Param, base.Next, base.Link, base.Page, base.Offset
 	} else if s.byCursor() {
 		s.Cursor, s.Param = cmp.Or(s.Cursor, base.Cursor), cmp.Or(s.Param, base.Param)
+	}
+	// A flag overrules the cursor or link, so it must not end one that may lead the other way.
+	if s.Last == "" && s.More == "" && s.Cursor == base.Cursor && s.Next == base.Next && s.Link == base.Link {
+		s.Last, s.More = base.Last, base.More
 	}
 	if s.Offset == base.Offset {
 		s.FirstOffset = cmp.Or(s.FirstOffset, base.FirstOffset)

@@ -153,7 +153,7 @@ func (s *Style) recordsIn(text []byte) gjson.Result {
 	if records := field.Get(text, s.Records); records.Exists() || key != anyKey && !byStatement {
 		return records
 	}
-	holder := field.Get(text, strings.TrimSuffix(s.Records, key))
+	holder := field.Get(text, parentOf(s.Records))
 	values := slices.Collect(maps.Values(holder.Map()))
 	// A statement that matches nothing is answered with no array, and at most a count of 0.
 	if byStatement && holder.IsObject() && !slices.ContainsFunc(values, isSet) {
