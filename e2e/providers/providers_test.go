@@ -27,7 +27,7 @@ func TestEveryBuiltinHasAStandIn(t *testing.T) {
 		switch {
 		case len(s.throttles) == 0:
 			t.Errorf("%s has no stand-in with a throttle", p.Name)
-		case s.page == nil && (s.noListing == "" || len(p.Pagination) > 0):
+		case s.page == nil:
 			t.Errorf("the stand-in for %s has no listing", p.Name)
 		case signs != (p.Webhooks != nil):
 			t.Errorf("%s needs both a webhook scheme and a sender, or neither", p.Name)
@@ -126,12 +126,12 @@ func TestListingIsPulledWhole(t *testing.T) {
 		t.Skip("slow: a pull syncs the disk for every page")
 	}
 	for name, s := range standIns {
-		if s.page == nil {
-			continue
-		}
 		inBubble(t, name, func(t *testing.T) {
 			c := pull.Defaults()
 			c.URL, c.Out, c.Progress = s.url, filepath.Join(t.TempDir(), "out.jsonl"), io.Discard
+			if s.data != "" {
+				c.Data = []byte(s.data)
+			}
 			c.Transport = serve(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, s.page(page{w: w, r: r})) })
 			_, status, err := c.Run(t.Context())
 			expect.NoError(t, err)

@@ -18,13 +18,11 @@ import (
 
 // A standIn is what a provider's documents say of it.
 type standIn struct {
-	// url is that of the listing, if there is one.
-	url       string
+	// url is that of the listing, and data the body of one that is read by POST.
+	url, data string
 	limits    []limit
 	throttles []throttle
 	page      func(p page) string
-	// noListing says why page is nil.
-	noListing string
 }
 
 // A limit is either so many requests in a window, or with no window so many in flight.

@@ -2,11 +2,13 @@ package providers
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/url"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -56,6 +58,17 @@ func quickBooksQuery(p page) string {
 	return fmt.Sprintf(`{"QueryResponse":{%q:%s,"startPosition":%d},"time":"2026-01-01T00:00:00Z"}`, clauses[1], p.records(`{"Id":"%d"}`), start)
 }
 
+// linearIssues gives a cursor on the last page too, as a GraphQL connection does.
+func linearIssues(p page) string {
+	var request struct{ Variables struct{ After string } }
+	if err := json.NewDecoder(p.r.Body).Decode(&request); err != nil {
+		return `{"errors":[{"message":"POST body missing"}]}`
+	}
+	p.from, _ = strconv.Atoi(strings.TrimPrefix(request.Variables.After, "c")) // none is 0
+	return fmt.Sprintf(`{"data":{"issues":{"nodes":%s,"pageInfo":{"hasNextPage":%t,"endCursor":"c%d"}}}}`,
+		p.records(byID), p.more(), min(p.from+pageSize, listed))
+}
+
 // standIns leaves out the limits that are too large to reach in a quick test. A limit that
 // is reported in headers has an invented size.
 var standIns = map[string]standIn{
@@ -66,10 +79,17 @@ var standIns = map[string]standIn{
 		}
 		return `{"workers":` + p.records(`{"associateOID":"G%d"}`) + `}`
 	}},
-	"aws": {url: "https://dynamodb.eu-west-1.amazonaws.com/", noListing: "each service pages in its own way", throttles: []throttle{
-		{status: 400, body: `{"__type":"com.amazonaws.dynamodb.v20120810#ProvisionedThroughputExceededException"}`},
-		{status: 503, body: `<Error><Code>SlowDown</Code></Error>`},
-	}},
+	"aws": {
+		url: "https://portal.sso.eu-west-1.amazonaws.com/assignment/accounts",
+		throttles: []throttle{ // those of DynamoDB and S3, which share the profile
+			{status: 400, body: `{"__type":"com.amazonaws.dynamodb.v20120810#ProvisionedThroughputExceededException"}`},
+			{status: 503, body: `<Error><Code>SlowDown</Code></Error>`},
+		},
+		page: func(p page) string {
+			p = p.at("next_token")
+			return fmt.Sprintf(`{"accountList":%s,"nextToken":%s}`, p.records(`{"accountId":"%012d"}`), p.cursor())
+		},
+	},
 	"bamboohr": {url: "https://acme.bamboohr.com/api/v1/employees", throttles: retryAfter, page: func(p page) string {
 		p = p.at("after")
 		return fmt.Sprintf(`{"data":%s,"meta":{"total":%d},"_links":{"next":{"href":%s}}}`, p.records(`{"employeeId":"%d"}`), listed, p.next("after"))
@@ -122,7 +142,8 @@ var standIns = map[string]standIn{
 		},
 	},
 	"linear": {
-		url: "https://api.linear.app/graphql", noListing: "the query decides the shape of a page",
+		url: "https://api.linear.app/graphql", page: linearIssues,
+		data:      `{"query":"query($after: String) { issues(after: $after) { nodes { id } pageInfo { hasNextPage endCursor } } }"}`,
 		throttles: []throttle{{status: 400, body: `{"errors":[{"extensions":{"code":"RATELIMITED"}}]}`}},
 		limits: []limit{{requests: 60, window: time.Hour, report: reports("X-RateLimit-Requests-Limit", 60, "X-RateLimit-Requests-Remaining",
 			"X-RateLimit-Requests-Reset", func(t time.Time) any { return t.UnixMilli() + 1 })}},
@@ -160,7 +181,11 @@ var standIns = map[string]standIn{
 		page:   func(p page) string { return p.linked("after").records(byID) },
 	},
 	"openai": {
-		url: "https://api.openai.com/v1/models", throttles: bare, noListing: "its profile describes none",
+		url: "https://api.openai.com/v1/batches", throttles: bare,
+		page: func(p page) string {
+			p = p.at("after")
+			return fmt.Sprintf(`{"object":"list","data":%s,"has_more":%t}`, p.records(byID), p.more())
+		},
 		limits: []limit{{requests: 60, window: minute, report: reports("X-RateLimit-Limit-Requests", 60, "X-RateLimit-Remaining-Requests",
 			"X-RateLimit-Reset-Requests", func(t time.Time) any { return time.Until(t).Truncate(time.Millisecond) + time.Millisecond })}},
 	},
