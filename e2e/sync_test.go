@@ -35,7 +35,11 @@ func TestSyncUsesExpressQuotaWithNo429(t *testing.T) {
 			t.Parallel()
 			p := harness.StartProvider(t, servePage)
 			l := harness.StartExpress(t, p.URL, mode, expressLimit, expressWindow)
-			log := wantCleanSync(t, harness.StartGate(t, l.URL, "headroom 0%"), l, p)
+			g := harness.StartGate(t, l.URL, "headroom 0%")
+			// The moment within a second at which the first window opens decides how its reset is
+			// rounded. TestRoundedResetDelaysOnlyTheSecondWindow covers the others, on virtual time.
+			time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second + 10*time.Millisecond)))
+			log := wantCleanSync(t, g, l, p)
 
 			use := quotaUse(log, expressLimit, expressWindow)
 			t.Logf("used %.1f%% of the quota", 100*use)

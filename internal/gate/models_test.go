@@ -3,6 +3,7 @@ package gate_test
 import (
 	"net/http"
 	"strconv"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -28,6 +29,43 @@ func TestStatusNamesTheModelOfAReportedQuota(t *testing.T) {
 			g := gatetest.Over(p, noHeadroom)
 			expect.Equal(t, "throttles", saturate(g, p, 1, 42*time.Second)[0].Throttled, 0)
 			expect.Equal(t, "the model", g.Provider.Status().Quotas[0].Model, want)
+		})
+	}
+}
+
+// A reset in whole seconds leaves several possible lengths for the first window. If the first
+// answer arrives in a later second than its request left in, there is one more, and the gate
+// may have to wait until the window has surely ended.
+func TestRoundedResetDelaysOnlyTheSecondWindow(t *testing.T) {
+	skipIfShort(t)
+	const quota, window, firstLatency = 56, 5 * time.Second, 200 * ms
+	for start := 25 * ms; start < time.Second; start += 50 * ms {
+		runCase(t, start.String()+" into a second", func(t *testing.T) {
+			time.Sleep(start)
+			p := fake.New(fake.Config{
+				Limits:  []fake.Limit{{Kind: fake.FirstRequest, N: quota, Window: window}},
+				Headers: fake.EpochHeaders, ReplyDelay: fake.Span{Min: 2 * ms, Max: 5 * ms},
+			})
+			var first sync.Once
+			g := gatetest.Watch(gatetest.Transport(func(r *http.Request) (*http.Response, error) {
+				defer first.Do(func() { time.Sleep(firstLatency) })
+				return p.RoundTrip(r)
+			}), noHeadroom)
+			expect.Equal(t, "throttles", saturate(g, p, 1, 7*window)[0].Throttled, 0)
+
+			opened := []time.Duration{0}
+			for _, at := range g.SendTimes() {
+				if at >= opened[len(opened)-1]+window {
+					opened = append(opened, at)
+				}
+			}
+			mostLost := firstLatency + 20*ms
+			if start+firstLatency > time.Second {
+				mostLost += 1250 * ms
+			}
+			wantAtMost(t, "time lost after the first window", opened[1]-window, mostLost)
+			wantAtMost(t, "time lost after the next five", opened[6]-opened[1]-5*window, 50*ms)
+			expect.Equal(t, "requests in the sixth window", g.SentBefore(opened[6])-g.SentBefore(opened[5]), quota)
 		})
 	}
 }
