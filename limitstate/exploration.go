@@ -62,9 +62,9 @@ func (h *hiddenLimit) explored() hypothesis {
 	return guess
 }
 
-// explore counts a send under an enforced shape. loaded says that it finds the limit at
+// explore counts a send under an enforced guess. loaded says that it finds the limit at
 // least half used.
-func (h *hiddenLimit) explore(now instant, s Shape, loaded bool) {
+func (h *hiddenLimit) explore(now instant, s hypothesis, loaded bool) {
 	if loaded || s.Model == TokenBucket && now < h.LastSend.add(2*s.interval()) {
 		h.BindsUntil = now.add(2*s.Window + time.Second)
 	}
@@ -73,9 +73,13 @@ func (h *hiddenLimit) explore(now instant, s Shape, loaded bool) {
 		return
 	}
 	h.Accepted++
-	gap := max(2*s.Limit, min(minExploreGap<<min(h.Confirmed, maxGapDoublings), maxExploreGap))
+	round := s.Limit
+	if s.Model == TokenBucket { // a throttle comes once its margin is spent, whatever its size
+		round = int(2 * s.margin())
+	}
+	gap := max(2*round, min(minExploreGap<<min(h.Confirmed, maxGapDoublings), maxExploreGap))
 	if h.Confirmed == 0 && s.Model == Concurrency {
-		gap = max(2*s.Limit, firstCapGap)
+		gap = max(2*round, firstCapGap)
 	}
 	if s.Penalty > 0 {
 		gap = max(gap, int(penaltyDivisor*s.Penalty/max(1, s.interval())))
@@ -85,7 +89,7 @@ func (h *hiddenLimit) explore(now instant, s Shape, loaded bool) {
 		h.Gain, h.Accepted = firstGain, 0
 	case h.Gain > maxGain:
 		*h = hiddenLimit{}
-	case h.Gain > 0 && h.Accepted >= max(s.Limit, minRound):
+	case h.Gain > 0 && h.Accepted >= max(round, minRound):
 		h.Gain, h.Accepted = 2*h.Gain, 0
 	}
 }

@@ -147,14 +147,31 @@ const (
 	maxLagDivisor = 10
 )
 
+// The gate waits for a guessed bucket to refill for at most maxRefillWait, or for minRefill
+// requests if that takes longer. The guess may be wrong: any few throttles after a long run of
+// successes fit a large, slow bucket that has just run out.
+const (
+	maxRefillWait = 10 * time.Second
+	minRefill     = 10
+)
+
+// maxRefill is that bound in requests.
+func (h *hypothesis) maxRefill() float64 {
+	return max(minRefill, float64(maxRefillWait)/float64(max(1, h.interval())))
+}
+
+// margin is how many requests of a guessed bucket are left unspent, to absorb jitter and any
+// error in the rate.
+func (h *hypothesis) margin() float64 { return min(float64(h.Limit)/2, h.maxRefill()) }
+
 // roomAt is when the enforced guess has room for one more request.
 func (h *hiddenLimit) roomAt(now instant, guess hypothesis, rtt time.Duration) instant {
 	// A request may have been counted up to a round trip after it left, and usually halfway.
 	lag, capacity, since := min(rtt/2, guess.Window/maxLagDivisor)+maxTimerLag, float64(guess.Limit), instant(0)
 	var spaced instant
 	switch guess.Model {
-	case TokenBucket: // half of it absorbs jitter, and any error in the rate
-		lag, capacity = 0, max(1, capacity/2)
+	case TokenBucket:
+		lag, capacity = 0, max(1, capacity-guess.margin())
 	case WindowCounter:
 		capacity = max(1, capacity/counterMargin)
 		if now < h.ResumedAt.add(guess.Window) {
@@ -184,6 +201,9 @@ func (h *hiddenLimit) loadAt(at instant, guess hypothesis, inFlight int) float64
 func (h *hiddenLimit) loadFallsTo(now instant, guess hypothesis, since instant, load float64, lag time.Duration) instant {
 	const epsilon = 1e-6
 	m := guess.meter()
+	if bucket, ok := m.(*bucketMeter); ok { // the history may have overdrawn it by far
+		bucket.maxUsed = load + 1 + guess.maxRefill()
+	}
 	h.History.replay(m, since, guess.CountsRefusals, nil)
 	latest := min(now.after(maxRefusals, guess.Window), now.add(maxWait))
 	at, found := firstMoment(now, latest, func(t instant) bool { return m.load(t.add(-lag), 0) <= load+epsilon })
@@ -208,7 +228,7 @@ func (h *hiddenLimit) take(now instant, inFlight int) {
 		size = maxEvents
 	}
 	if h.State == enforcing {
-		h.explore(now, h.Guess.Shape, h.loadAt(now, h.Guess, inFlight)+1 >= float64(h.Guess.Limit)/2)
+		h.explore(now, h.Guess, h.loadAt(now, h.Guess, inFlight)+1 >= float64(h.Guess.Limit)/2)
 	}
 	h.History.send(now, inFlight, size)
 	h.LastSend = absorbTimerDelay(h.LastSend.add(time.Duration(float64(h.Guess.interval())*counterMargin)), now)

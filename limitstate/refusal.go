@@ -150,12 +150,12 @@ func (h *hiddenLimit) lowerCap(others int) {
 	}
 }
 
-// expectedPause is how long the guess takes to have room again. A bucket gets back half of
-// its capacity, so that what follows measures its rate well.
+// expectedPause is how long the guess takes to have room again. A bucket gets back its
+// margin, so that what follows measures its rate well.
 func (h *hiddenLimit) expectedPause(now instant) time.Duration {
 	load := float64(h.Guess.Limit - 1)
 	if h.Guess.Model == TokenBucket {
-		load /= 2
+		load -= h.Guess.margin() * load / float64(h.Guess.Limit)
 	}
 	return max(h.Guess.Penalty, minPause, h.loadFallsTo(now, h.Guess, 0, load, maxTimerLag).sub(now))
 }

@@ -106,8 +106,10 @@ func (b *tokenBucket) window() time.Duration {
 // A bucketMeter counts as a token bucket does, which regains one request in each interval.
 type bucketMeter struct {
 	interval time.Duration
-	used     float64
-	at       instant
+	// maxUsed caps the load that accepted requests leave. It is 0 for no cap.
+	maxUsed float64
+	used    float64
+	at      instant
 }
 
 func (m *bucketMeter) add(at instant, n float64) { m.used, m.at = m.load(at, 0)+n, max(at, m.at) }
@@ -117,6 +119,9 @@ func (m *bucketMeter) add(at instant, n float64) { m.used, m.at = m.load(at, 0)+
 func (m *bucketMeter) spread(from, to instant, n float64) float64 {
 	m.add(from, n)
 	m.used, m.at = max(1, m.load(to, 0)), max(to, m.at)
+	if m.maxUsed > 0 {
+		m.used = min(m.used, m.maxUsed)
+	}
 	return m.used
 }
 
