@@ -11,7 +11,7 @@ const (
 	firstGain = 0.1
 	// maxGain is the gain past which the hidden limit is dropped, since nothing is throttled.
 	maxGain = 30
-	// minRound is the fewest requests in a round, which is otherwise the limit.
+	// minRound is the fewest requests in a round.
 	minRound = 10
 	// minExploreGap and maxExploreGap bound the requests between two explorations. Each exploration ends
 	// in a throttle, so at maxExploreGap they cost a tenth of a percent.
@@ -62,34 +62,38 @@ func (h *hiddenLimit) explored() hypothesis {
 	return guess
 }
 
+// round is how many requests it takes for a rate that is too high to draw a throttle. Under a
+// bucket one comes once the margin is spent, whatever the bucket's size.
+func (h *hypothesis) round() int {
+	if h.Model == TokenBucket {
+		return int(2 * h.margin())
+	}
+	return h.Limit
+}
+
 // explore counts a send under an enforced guess. loaded says that it finds the limit at
 // least half used.
-func (h *hiddenLimit) explore(now instant, s hypothesis, loaded bool) {
-	if loaded || s.Model == TokenBucket && now < h.LastSend.add(2*s.interval()) {
-		h.BindsUntil = now.add(2*s.Window + time.Second)
+func (h *hiddenLimit) explore(now instant, loaded bool) {
+	guess := h.Guess
+	if loaded || guess.Model == TokenBucket && now < h.LastSend.add(2*guess.interval()) {
+		h.BindsUntil = now.add(2*guess.Window + time.Second)
 	}
 	if now > h.BindsUntil { // a client that sends less shows nothing of the limit
 		h.Gain = 0
 		return
 	}
 	h.Accepted++
-	round := s.Limit
-	if s.Model == TokenBucket { // a throttle comes once its margin is spent, whatever its size
-		round = int(2 * s.margin())
+	gap := min(minExploreGap<<min(h.Confirmed, maxGapDoublings), maxExploreGap)
+	if h.Confirmed == 0 && guess.Model == Concurrency {
+		gap = firstCapGap
 	}
-	gap := max(2*round, min(minExploreGap<<min(h.Confirmed, maxGapDoublings), maxExploreGap))
-	if h.Confirmed == 0 && s.Model == Concurrency {
-		gap = max(2*round, firstCapGap)
-	}
-	if s.Penalty > 0 {
-		gap = max(gap, int(penaltyDivisor*s.Penalty/max(1, s.interval())))
-	}
+	gap = max(gap, 2*guess.round(), int(penaltyDivisor*guess.Penalty/max(1, guess.interval())))
 	switch {
 	case h.Gain == 0 && h.Accepted >= gap:
 		h.Gain, h.Accepted = firstGain, 0
 	case h.Gain > maxGain:
 		*h = hiddenLimit{}
-	case h.Gain > 0 && h.Accepted >= max(round, minRound):
+	case h.Gain > 0 && h.Accepted >= max(guess.round(), minRound):
 		h.Gain, h.Accepted = 2*h.Gain, 0
 	}
 }

@@ -228,7 +228,7 @@ func (h *hiddenLimit) take(now instant, inFlight int) {
 		size = maxEvents
 	}
 	if h.State == enforcing {
-		h.explore(now, h.Guess, h.loadAt(now, h.Guess, inFlight)+1 >= float64(h.Guess.Limit)/2)
+		h.explore(now, h.loadAt(now, h.Guess, inFlight)+1 >= float64(h.Guess.Limit)/2)
 	}
 	h.History.send(now, inFlight, size)
 	h.LastSend = absorbTimerDelay(h.LastSend.add(time.Duration(float64(h.Guess.interval())*counterMargin)), now)
