@@ -59,6 +59,19 @@ func (f *fitter) best() (fit, bool) {
 
 func (f *fitter) length() time.Duration { return f.history[len(f.history)-1].To.sub(f.history[0].From) }
 
+// longestInterval bounds the time in which a bucket regains one request, by the refusal that
+// comes before the fitted part. A bucket was empty then, so all that it has accepted since is
+// refill. Without this bound, a large bucket that hardly refills would fit any short history.
+func (f *fitter) longestInterval() float64 {
+	empty, last := f.history.until(f.since-1).lastRefusal(), f.history.lastRefusal()
+	if empty < 0 || empty == last {
+		return math.Inf(1)
+	}
+	accepted, _ := f.history[empty:last].since(0)
+	refilled := accepted - f.history[empty].InFlight // those may have been counted before the refusal
+	return rateStep * float64(f.history[last].From-f.history[empty].From) / float64(max(0, refilled))
+}
+
 func (f *fitter) bestBucket() (fit, bool) {
 	total := 0
 	for _, e := range f.history {
@@ -78,7 +91,7 @@ func (f *fitter) bestBucket() (fit, bool) {
 			}
 		}
 	}
-	search(maxRateDeficit*float64(average), float64(average)/maxRateRatio, rateStep)
+	search(min(maxRateDeficit*float64(average), f.longestInterval()), float64(average)/maxRateRatio, rateStep)
 	if len(fits) == 0 && closest > 0 { // a long history fits only a narrow range of rates
 		search(closest*rateStep, closest/rateStep, fineRateStep)
 	}
