@@ -244,6 +244,10 @@ func TestProfileDoesNotEndAnotherListing(t *testing.T) {
 		r.Profile, r.URL, r.Pages.Records = "linear", "https://api.linear.app/graphql", "data.users.nodes"
 		r.fail(Refused, "data.users.pageInfo.hasNextPage says that there is one")
 	})
+	withRig(t, "only the other connection has a flag", script(users(1, `{"endCursor":"b"}`)), func(_ *testing.T, r *rig) {
+		r.Profile, r.URL, r.Pages.Records = "linear", "https://api.linear.app/graphql", "data.users.nodes"
+		r.fail(Refused, "nothing says that it is the only one")
+	})
 }
 
 func TestNamedPathThatTheOnlyPageLacks(t *testing.T) {

@@ -120,8 +120,23 @@ func (p Page) OtherArray() string {
 
 func (p Page) saysNoMore() bool {
 	return p.find(func(path string, value gjson.Result) bool {
-		return value.Type == gjson.False && hasMoreField.MatchString(path)
+		return value.Type == gjson.False && hasMoreField.MatchString(path) && !p.isOfAnotherListing(path)
 	}) != ""
+}
+
+// isOfAnotherListing reports whether a field lies in an object that keeps other records under the
+// same key as p's, as where a GraphQL answer has two connections. Its path has a dot in front.
+func (p Page) isOfAnotherListing(path string) bool {
+	key := lastKey.FindString(p.recordsPath)
+	for i := 1; i < len(path); i++ {
+		if path[i] != '.' {
+			continue
+		}
+		if records := path[1:i+1] + key; records != p.recordsPath && field.Get(p.text, records).IsArray() {
+			return true
+		}
+	}
+	return false
 }
 
 // maxDepth is how far into a page its paging fields are looked for.

@@ -57,8 +57,10 @@ func (s Spec) Over(base Spec) Spec {
 	} else if s.byCursor() {
 		s.Cursor, s.Param = cmp.Or(s.Cursor, base.Cursor), cmp.Or(s.Param, base.Param)
 	}
-	// A flag overrules the cursor or link, so it must not end one that may lead the other way.
-	if s.Last == "" && s.More == "" && s.Cursor == base.Cursor && s.Next == base.Next && s.Link == base.Link {
+	// Another cursor or link may page backward, and base's flag would then end it at once.
+	otherCursor := s.Cursor != "" && s.Cursor != noCursor && s.Cursor != base.Cursor
+	otherLink := s.Next != "" && s.Next != base.Next || s.Link && !base.Link
+	if s.Last == "" && s.More == "" && !otherCursor && !otherLink {
 		s.Last, s.More = base.Last, base.More
 	}
 	if s.Offset == base.Offset {

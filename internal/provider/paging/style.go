@@ -56,8 +56,11 @@ type Style struct {
 // Numbered reports whether the client says which page it wants, by a number.
 func (s *Style) Numbered() bool { return s.Page != "" || s.Offset != "" }
 
+// noCursor is the Cursor of a listing that has no pages.
+const noCursor = "none"
+
 // Unpaged reports whether one answer is said to hold all records.
-func (s *Style) Unpaged() bool { return s.Cursor == "none" }
+func (s *Style) Unpaged() bool { return s.Cursor == noCursor }
 
 // UsualTotal is the Total that stands for the first of usualTotals that a page has.
 const UsualTotal = "auto"
@@ -76,10 +79,11 @@ type Page struct {
 	// last and more are what the style's flag says. Both are false if there is none.
 	last, more bool
 
-	next    gjson.Result // the cursor or URL
-	records gjson.Result
-	header  http.Header
-	text    []byte
+	next        gjson.Result // the cursor or URL
+	records     gjson.Result
+	recordsPath string
+	header      http.Header
+	text        []byte
 }
 
 // All yields each record's JSON, as it was written.
@@ -113,7 +117,7 @@ func (s *Style) Read(h http.Header, body []byte) (Page, error) {
 		}
 		return Page{}, ErrNotPage
 	}
-	p := Page{Total: s.total(h, text), header: h, text: text}
+	p := Page{Total: s.total(h, text), recordsPath: s.Records, header: h, text: text}
 	switch {
 	case s.Link:
 		p.Next = nextLink(h)
