@@ -62,8 +62,8 @@ func (h *hiddenLimit) explored() hypothesis {
 	return guess
 }
 
-// round is how many requests it takes for a rate that is too high to draw a throttle. Under a
-// bucket one comes once the margin is spent, whatever the bucket's size.
+// round is for how many requests an exploration keeps one rate. That is the limit, but a large
+// bucket counts as only twice its margin: a throttle comes once the margin is spent.
 func (h *hypothesis) round() int {
 	if h.Model == TokenBucket {
 		return int(2 * h.margin())

@@ -201,7 +201,9 @@ func (h *hiddenLimit) loadAt(at instant, guess hypothesis, inFlight int) float64
 func (h *hiddenLimit) loadFallsTo(now instant, guess hypothesis, since instant, load float64, lag time.Duration) instant {
 	const epsilon = 1e-6
 	m := guess.meter()
-	if bucket, ok := m.(*bucketMeter); ok { // the history may have overdrawn it by far
+	// Under a guess that is too slow, the history counts far more than the bucket holds. The cap
+	// keeps the wait for that excess within maxRefill.
+	if bucket, ok := m.(*bucketMeter); ok {
 		bucket.maxUsed = load + 1 + guess.maxRefill()
 	}
 	h.History.replay(m, since, guess.CountsRefusals, nil)
