@@ -159,13 +159,17 @@ func (k *counter) awaitRefill(now instant, d demand, a allowance) (instant, Caus
 	return k.Probe.due(d.rtt), CauseProbe
 }
 
+// resetIsAssumed reports whether the provider gave no reset, so that it is taken to be a whole
+// window after the last reading. That is only the latest that it can be.
+func (k *counter) resetIsAssumed() bool { return k.EarliestReset == 0 && !k.ResetUnknown }
+
 // probeAt is when a probe may go, while the candidates are not trusted or promise nothing.
 // A probe is covered if the lower bound has room for it, so that it cannot be throttled.
 func (k *counter) probeAt(now instant, d demand, a allowance) instant {
 	c, covered := &k.Candidates, k.MinRemaining >= d.cost
-	// A reset that was not reported is taken to be a whole window after the last reading, which
-	// is only the latest that it can be. A covered probe goes as soon as any model has room.
-	if covered && k.EarliestReset == 0 && !k.ResetUnknown {
+	// The refill may come long before an assumed reset, so a covered probe goes as soon as any
+	// model has room.
+	if covered && k.resetIsAssumed() {
 		soonest := k.LastSend.add(k.Reset.sub(k.LastSend) / earlyProbes)
 		if !d.primary { // it has no models, and the primary counter's hold the request too
 			return soonest

@@ -107,7 +107,7 @@ func (k *counter) resetIsSooner(now instant) bool {
 // A spare tests for a refill at no risk, since the lower bound covers it if there is none.
 func (k *counter) nextTest(now instant, d demand, a allowance, left int) (at instant, spares int) {
 	spares = min(left, sparesIn(a.usable/a.need))
-	c := &k.Candidates
+	c, covered := &k.Candidates, k.MinRemaining-a.room >= d.cost
 	if spares <= 0 || c.has(FixedWindow) && now < k.ExternalUntil { // another consumer would spend them
 		return 0, 0
 	}
@@ -116,8 +116,10 @@ func (k *counter) nextTest(now instant, d demand, a allowance, left int) (at ins
 	}
 	switch {
 	case c.has(FixedWindow):
-		return k.nextEndTest(spares, k.MinRemaining-a.room >= d.cost)
+		return k.nextEndTest(spares, covered)
 	case c.trusted():
+		return 0, 0
+	case covered && k.resetIsAssumed(): // a probe from the headroom finds the refill sooner
 		return 0, 0
 	}
 	// Each spare waits four times as long as the one before, and at least until the

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strconv"
@@ -285,10 +286,34 @@ func TestAThousandWaitersLogOnePause(t *testing.T) {
 	})
 }
 
-// Xero reports what is left of its minute, but not when that comes back.
+// minuteWithNoReset allows 60 requests a minute. Like Xero, it reports what is left, but not
+// when that comes back. latency gives a request's time before and after it is counted.
+func minuteWithNoReset(t *testing.T, expired func(now, sent time.Duration) bool, latency func() (in, out time.Duration)) gatetest.Transport {
+	t.Helper()
+	var mu sync.Mutex
+	var counted []time.Duration
+	start := time.Now()
+	return func(*http.Request) (*http.Response, error) {
+		in, out := latency()
+		time.Sleep(in)
+		mu.Lock()
+		now := time.Since(start)
+		counted = append(slices.DeleteFunc(counted, func(sent time.Duration) bool { return expired(now, sent) }), now)
+		left := 60 - len(counted)
+		mu.Unlock()
+		if left < 0 {
+			t.Errorf("throttled at %v", now)
+		}
+		time.Sleep(out)
+		return reply(200, "X-MinLimit-Remaining", strconv.Itoa(left))
+	}
+}
+
+func slidingMinute(now, sent time.Duration) bool { return now-sent >= time.Minute }
+
 func TestQuotaWithNoResetLosesNoWindowToAProbeThatCameTooSoon(t *testing.T) {
 	for name, expired := range map[string]func(now, sent time.Duration) bool{
-		"sliding": func(now, sent time.Duration) bool { return now-sent >= time.Minute },
+		"sliding": slidingMinute,
 		"fixed":   func(now, sent time.Duration) bool { return now/time.Minute > sent/time.Minute },
 		"fixed, offset": func(now, sent time.Duration) bool {
 			return (now+40*time.Second)/time.Minute > (sent+40*time.Second)/time.Minute
@@ -296,27 +321,33 @@ func TestQuotaWithNoResetLosesNoWindowToAProbeThatCameTooSoon(t *testing.T) {
 		"fixed, at once": func(now, sent time.Duration) bool { return (now+59950*ms)/time.Minute > (sent+59950*ms)/time.Minute },
 	} {
 		runCase(t, name, func(t *testing.T) {
-			var mu sync.Mutex
-			var counted []time.Duration
 			start := time.Now()
-			g := gatetest.Over(gatetest.Transport(func(*http.Request) (*http.Response, error) {
+			g := gatetest.Over(minuteWithNoReset(t, expired, func() (in, out time.Duration) {
 				if since := time.Since(start); since > 0 && since < time.Second {
-					time.Sleep(50 * ms) // for a new connection
+					in = 50 * ms // for a new connection
 				}
-				mu.Lock()
-				now := time.Since(start)
-				counted = append(slices.DeleteFunc(counted, func(sent time.Duration) bool { return expired(now, sent) }), now)
-				left := 60 - len(counted)
-				mu.Unlock()
-				if left < 0 {
-					t.Errorf("throttled at %v", now)
-				}
-				time.Sleep(100 * ms)
-				return reply(200, "X-MinLimit-Remaining", strconv.Itoa(left))
+				return in, 100 * ms
 			}), concurrency(5), maxWait(time.Hour))
 			results := g.Many(200, "/staff")
 			wantAtMost(t, "the time for 70 requests, at 51 a minute", results[69].At, 80*time.Second)
 			wantAtMost(t, "the time for 200", results[199].At, 245*time.Second)
+		})
+	}
+}
+
+func TestQuotaWithNoResetKeepsNoCallWaitingLong(t *testing.T) {
+	for seed := range uint64(10) {
+		runCase(t, fmt.Sprint("seed ", seed), func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			g := gatetest.Over(minuteWithNoReset(t, slidingMinute, func() (in, out time.Duration) {
+				return time.Duration(random.Int64N(int64(10 * ms))), time.Duration(random.Int64N(int64(100 * ms)))
+			}))
+			for i := range 200 {
+				asked := g.Elapsed()
+				result := g.Get("/staff")
+				expect.NoError(t, result.Err)
+				wantAtMost(t, fmt.Sprint("the time for call ", i), result.At-asked, 10*time.Second)
+			}
 		})
 	}
 }
