@@ -142,3 +142,34 @@ func TestListingIsPulledWhole(t *testing.T) {
 		})
 	}
 }
+
+// pullXero pulls a path of Australian payroll from a provider that always answers with body.
+func pullXero(t *testing.T, path, body string) (out string, err error) {
+	t.Helper()
+	c := pull.Defaults()
+	c.URL, c.Out, c.Progress = "https://api.xero.com/payroll.xro/1.0"+path, filepath.Join(t.TempDir(), "out.jsonl"), io.Discard
+	c.Transport = serve(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, body) })
+	if _, _, err := c.Run(t.Context()); err != nil {
+		return "", err
+	}
+	written, err := os.ReadFile(c.Out)
+	return string(written), err
+}
+
+func TestAustralianPayRunIsPulledWithItsPayslips(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const run = `{"PayRunID":"r1","Payslips":[{"PayslipID":"s1","NetPay":1234.50}]}`
+		out, err := pullXero(t, "/PayRuns/r1", `{"Status":"OK","PayRuns":[`+run+`]}`)
+		expect.NoError(t, err)
+		expect.Equal(t, "the file", out, run+"\n")
+	})
+}
+
+func TestPullDoesNotAskForAProfileThatItHas(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, err := pullXero(t, "/Unlisted", `{"Status":"OK","Unlisted":[]}`)
+		if err == nil || !strings.Contains(err.Error(), "--records") || strings.Contains(err.Error(), "--profile") {
+			t.Errorf("got the error %v, want one that asks for --records and not for --profile", err)
+		}
+	})
+}

@@ -131,7 +131,11 @@ func (f *fetch) classifyBody(a *answer) error {
 	case a.html:
 		return refusef("it is HTML, not JSON: check the URL and the credential")
 	case errors.Is(a.fault, paging.ErrNotPage):
-		return refusef("it is not JSON with an array at %s%s: name the provider with --profile, or the array with --records, or give --records . if the body is one", f.style.Records, a.bodyHint)
+		advice := "name the array with --records, or give --records . if the body is one"
+		if f.profile.Name == "" {
+			advice = "name the provider with --profile, or " + advice
+		}
+		return refusef("it is not JSON with an array at %s%s: %s", f.style.Records, a.bodyHint, advice)
 	}
 	return refusal{a.fault}
 }

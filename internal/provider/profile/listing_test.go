@@ -27,7 +27,7 @@ func TestListingAtPicksTheFirstEntryThatCoversThePath(t *testing.T) {
 		{"xero", "/api.xro/2.0/invoices", "Invoices", 1000},
 		{"xero", "/payroll.xro/2.0/Employees", "employees", 0},
 		{"xero", "/payroll.xro/1.0/Employees", "Employees", 0},
-		{"xero", "/payroll.xro/1.0/PayRuns/42", "", 0},
+		{"xero", "/payroll.xro/1.0/Employees/42", "", 0},
 		{"aws", "/", "", 0},
 	} {
 		t.Run(c.profile+c.path, func(t *testing.T) {
